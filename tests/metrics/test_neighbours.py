@@ -174,16 +174,27 @@ def test_results_do_not_depend_on_blocks_bands_or_row_order(monkeypatch, design)
         assert values(cut) == pytest.approx(whole, abs=1e-4)
 
 
-@given(st.integers(1, 700), st.integers(1, 30), st.booleans(), st.booleans())
-def test_nearest_finds_the_largest_above_the_bar(columns, depth, transposed, barred):
+@given(
+    st.integers(1, 700),
+    st.integers(1, 30),
+    st.booleans(),
+    st.sampled_from([-torch.inf, 2.0, 9.0]),
+    st.sampled_from(["distinct", "tied", "mostly masked"]),
+)
+def test_nearest_finds_the_largest_above_the_bar(columns, depth, transposed, bar, entries):
     block = torch.randn(9, columns, generator=torch.Generator().manual_seed(columns))
+    if entries == "tied":
+        block = block.round().clamp(max=columns % 3)
+    elif entries == "mostly masked":
+        block[:7, 5:] = -torch.inf
     block = block.T.contiguous().T if transposed else block
-    bar = torch.full((9,), 2.0 if barred else -torch.inf)
-    found = blocks.nearest(block, torch.arange(columns), depth, bar)
-    assert torch.equal(block.gather(1, found.position), found.closeness)
-    for row, kept, least in zip(block, found.closeness, bar, strict=True):
+    position = torch.arange(columns, dtype=torch.int32)
+    found = blocks.nearest(block, position, depth, torch.full((9,), bar))
+    for row, kept, places in zip(block, *found, strict=True):
+        kept, places = kept[kept > bar], places[kept > bar]
+        assert torch.equal(row[places], kept) and len(places.unique()) == len(places)
         best = row.topk(min(depth, columns)).values
-        assert set(best[best > least].tolist()) <= set(kept.tolist())
+        assert torch.equal(kept.sort(descending=True).values[:depth], best[best > bar])
 
 
 def test_features_in_a_narrow_cone_keep_their_neighbours():

@@ -56,3 +56,30 @@ def largest(block: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor
         found = np.ascontiguousarray(select(values.numpy()))
     columns = torch.from_numpy(found)
     return values.gather(1, columns), columns
+
+
+def nth_largest(block: torch.Tensor, n: int) -> torch.Tensor:
+    """Of each row, counting from 1."""
+    if not block.is_cpu:
+        return block.topk(n, sorted=False).values.amin(1)
+    values = block.numpy().copy(order="C")
+    values.partition(-n, axis=1)
+    return torch.from_numpy(values[:, -n].copy())
+
+
+def exceeding(block: torch.Tensor, bar: torch.Tensor, most: int) -> tuple[torch.Tensor, ...] | None:
+    """The rows, ascending, and columns of the entries above their row's bar; None past `most`."""
+    if not block.is_cpu:
+        above = block > bar[:, None]
+        return above.nonzero(as_tuple=True) if above.sum() <= most else None
+    # NumPy takes a quarter of torch's time, if the mask is read in the order of its memory.
+    mask = block.numpy() > bar.numpy()[:, None]
+    if np.count_nonzero(mask) > most:
+        return None
+    if mask.flags.c_contiguous:
+        rows, columns = np.divmod(np.flatnonzero(mask), mask.shape[1])
+    else:
+        columns, rows = np.divmod(np.flatnonzero(mask.T), len(mask))
+        order = rows.astype(np.min_scalar_type(len(mask))).argsort(kind="stable")
+        rows, columns = rows[order], columns[order]
+    return torch.from_numpy(rows), torch.from_numpy(columns)

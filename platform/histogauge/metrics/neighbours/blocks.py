@@ -9,12 +9,12 @@ import torch
 from histogauge.errors import InputError
 from histogauge.metrics.neighbours.cohort import Cohort
 from histogauge.metrics.shards import Rows, spans
-from histogauge.metrics.tensors import largest, row_products
+from histogauge.metrics.tensors import exceeding, largest, nth_largest, row_products
 
 BLOCK_ROWS = {"cpu": 2048, "cuda": 16384}
 # Of a point's squared length: what float32 may get wrong in a squared distance.
 ROUNDING = 2e-6
-_BUNDLE = 16
+_BUNDLES_A_NEIGHBOUR = 4
 
 
 class Nearest(NamedTuple):
@@ -128,24 +128,37 @@ def nearest(
 ) -> Nearest:
     """At least the `depth` largest of each row, leaving aside what does not exceed its `bar`.
 
-    Selection costs far more than a maximum. So columns are bundled, and only the bundles with
-    the largest maxima are opened: they must hold the largest entries.
+    Selection costs far more than a comparison. So each row gets a bar that few entries exceed,
+    and those are all kept.
     """
-    bundles = block.shape[1] // _BUNDLE
-    if bundles >= 4:
-        if block.stride(1) == 1:
-            maxima = block[:, : bundles * _BUNDLE].unflatten(1, (_BUNDLE, bundles)).amax(1)
-        else:
-            maxima = block.T[: bundles * _BUNDLE].unflatten(0, (_BUNDLE, bundles)).amax(0).T
-        opened = depth if bar is None else min(depth, int((maxima > bar[:, None]).sum(1).max()))
-        if 2 * opened <= bundles:
-            _, first = largest(maxima, opened)
-            steps = torch.arange(_BUNDLE, device=block.device) * bundles
-            rest = torch.arange(bundles * _BUNDLE, block.shape[1], device=block.device)
-            columns = torch.cat(
-                [(first[:, :, None] + steps).flatten(1), rest.expand(len(block), -1)], 1
-            )
-            values, kept = largest(block.gather(1, columns), min(depth, columns.shape[1]))
-            return Nearest(values, position[columns.gather(1, kept)])
+    if block.shape[1] >= 2 * (bundles := _BUNDLES_A_NEIGHBOUR * depth):
+        own = _bar(block, depth, bundles)
+        # Only a crowd of equal entries, such as blank tiles, comes to more.
+        most = len(block) * bundles
+        if places := exceeding(block, own if bar is None else own.maximum(bar), most):
+            return _packed(block, position, *places)
     values, kept = largest(block, min(depth, block.shape[1]))
     return Nearest(values, position[kept])
+
+
+def _bar(block: torch.Tensor, depth: int, bundles: int) -> torch.Tensor:
+    """Just below the `depth`-th largest of the maxima of so many bundles of each row's columns."""
+    size = block.shape[1] // bundles
+    if block.stride(1) == 1:
+        maxima = block[:, : bundles * size].unflatten(1, (size, bundles)).amax(1)
+    else:
+        maxima = block.T[: bundles * size].unflatten(0, (size, bundles)).amax(0).T
+    return nth_largest(maxima, depth).nextafter(block.new_tensor(-torch.inf))
+
+
+def _packed(
+    block: torch.Tensor, position: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor
+) -> Nearest:
+    """The entries at some places, which are given row by row."""
+    counts = rows.bincount(minlength=len(block))
+    packed = Nearest.empty(len(block), width := int(counts.max()), block.device)
+    shift = torch.arange(len(block), device=block.device) * width - (counts.cumsum(0) - counts)
+    slots = torch.arange(len(rows), device=block.device) + shift.index_select(0, rows)
+    packed.closeness.put_(slots, block[rows, columns])
+    packed.position.put_(slots, position.index_select(0, columns))
+    return packed
