@@ -112,13 +112,15 @@ def fill(
     for together in _passes([each.encoder for each in lacks.values() if each.images.any()]):
         embed(cohort, [lacks[each.key] for each in together], store, compute)
 
-    outcomes, tiles = [], cohort.tiles.dropna(subset="content")
+    outcomes, tiles = [], cohort.tiles
+    readable = int(tiles["content"].count())
     for encoder in encoders:
         found = FeatureTable(store, encoder.key).look_up(tiles["content"])
-        problems = found.problems.set_axis(tiles["tile_id"]).dropna().to_dict()
+        failed = found.problems.notna().to_numpy()
+        problems = dict(zip(tiles["tile_id"][failed], found.problems[failed], strict=True))
         # Macenko refuses blank tiles, and an import may be partial: only a total loss is an error.
         share = 1 if encoder.transform or encoder.library == "imported" else max_unreadable
-        refuse_too_many(problems, len(tiles), share, f"{encoder.name} cannot be scored.")
+        refuse_too_many(problems, readable, share, f"{encoder.name} cannot be scored.")
         embedded = int(lacks[encoder.key].images.sum())
         cached = len(cohort.images) - embedded
         outcomes.append(Extracted(encoder.name, embedded, cached, problems))

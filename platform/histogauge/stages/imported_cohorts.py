@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from histogauge.errors import InputError, listed
-from histogauge.store.cohorts import Cohort, CohortWriter, content_hash, to_tiles
+from histogauge.store.cohorts import Cohort, CohortWriter, to_tiles
+from histogauge.store.contents import content_hash
 from histogauge.store.store import Store
 from histogauge.tiles.feature_files.vectors import Vectors, numbers_by_key
 from histogauge.tiles.manifest import is_numbered, spelling_key

@@ -12,7 +12,8 @@ from histogauge.stages.cohort_summary import Ingested, summary
 from histogauge.stages.progress import tracked
 from histogauge.stages.tile_writing import UNDONE, saved_by_ray, write_tiles
 from histogauge.stages.unusable import MAX_UNREADABLE, refuse_too_many
-from histogauge.store.cohorts import Cohort, content_hash
+from histogauge.store.cohorts import Cohort
+from histogauge.store.contents import content_hash
 from histogauge.store.imports import forget_pointer, imported_names
 from histogauge.store.lance_bundles import LANCE
 from histogauge.store.store import Location, Store

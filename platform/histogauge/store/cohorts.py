@@ -1,6 +1,5 @@
 """Tile tables: one for each cohort, with a row for each distinct tile."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -15,6 +14,7 @@ import pyarrow.compute as pc
 
 from histogauge.errors import InputError, suggestion
 from histogauge.metrics.design import first_rows
+from histogauge.store.contents import content_hash, first_places
 from histogauge.store.failures import reaching
 from histogauge.store.store import Fragments, Store, about_of, checked_name, lance, with_about
 from histogauge.tiles.manifest import differs_within_tile
@@ -39,10 +39,6 @@ Image = tuple[bytes, int, int] | InputError
 
 def _table_name(cohort: str) -> str:
     return f"tiles/{checked_name(cohort, 'a cohort')}"
-
-
-def content_hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def to_tiles(manifest: pd.DataFrame) -> tuple[pa.Table, dict[str, str]]:
@@ -181,8 +177,8 @@ class Cohort:
     @cached_property
     def images(self) -> pd.DataFrame:
         """One tile for each distinct image, indexed by position."""
-        content = self.tiles["content"]
-        is_first = content.notna() & ~content.duplicated()
+        content = pa.array(self.tiles["content"])
+        is_first = first_places(content, content) == np.arange(len(content))
         return self.tiles if is_first.all() else self.tiles[is_first]
 
     @cached_property

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from histogauge.store.contents import first_places
 from histogauge.store.failures import StoreError, reaching
 from histogauge.store.store import Fragments, Store, about_of, file_of, lance, with_about
 from histogauge.tiles.tables import TEXT
@@ -77,14 +78,9 @@ class FeatureTable:
             return Found(None, np.full(len(contents), -1), pd.Series([None] * len(contents)))
         with reaching(self.store.uri):
             held = dataset.to_table(columns=["content", "problem"])
-        places = pc.index_in(_hashes(pa.array(contents.astype(TEXT))), _hashes(held["content"]))
-        problems = held["problem"].take(places).to_pandas()
-        return Found(dataset, np.asarray(places.fill_null(-1)), problems)
-
-
-def _hashes(contents: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Plain strings would overflow at 67 million tiles."""
-    return contents.cast(pa.large_string())
+        places = first_places(pa.array(contents.astype(TEXT)), held["content"])
+        problems = held["problem"].take(pa.array(places, mask=places < 0)).to_pandas()
+        return Found(dataset, places, problems)
 
 
 class Appender:
@@ -153,11 +149,16 @@ class Found:
     def usable(self) -> np.ndarray:
         return ~self.missing & self.problems.isna().to_numpy()
 
+    @property
+    def width(self) -> int:
+        """0 if none of the images has a vector."""
+        if self.dataset is None or not len(some := self.positions[self.usable][:1]):
+            return 0
+        return len(_vectors_at(self.dataset, some)[0])
+
     def vectors(self) -> "StoredRows":
         assert self.dataset is not None and not self.missing.any(), "a partial table"
-        usable = self.usable
-        width = len(_vectors_at(self.dataset, self.positions[usable][:1])[0])
-        return StoredRows(self.dataset, np.where(usable, self.positions, -1), width)
+        return StoredRows(self.dataset, np.where(self.usable, self.positions, -1), self.width)
 
 
 @dataclass(frozen=True)
