@@ -1,9 +1,7 @@
 """Running few-shot heads over the episodes of a feature matrix, a shard of episodes at a time."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from math import ceil
 
 import numpy as np
@@ -11,12 +9,11 @@ import torch
 
 from histogauge.adaptation import heads
 from histogauge.adaptation.episodes import Episodes
-from histogauge.metrics.shards import Rows, ShardMap, in_process, spans
+from histogauge.metrics.shards import Rows, ShardMap, in_process, on_threads, spans, thread_count
 
 _EPISODES_A_SHARD = {"cpu": 250, "cuda": 1000}
 # A head reads its support 200 times, so on a CPU a batch of episodes should stay in the cache.
 _CACHED_VALUES = 2**20
-_MOST_THREADS = 8  # More would queue for the interpreter.
 
 _DIRECT = {"knn": heads.knn, "protonet": heads.protonet, "matchingnet": heads.matchingnet}
 _FITTED = {"baseline": heads.baseline, "baseline++": heads.baseline_plus}
@@ -67,16 +64,10 @@ def _predict_shard(work: _Work, shard: slice) -> np.ndarray:
     _, ways, shots = work.episodes.support.shape
     # Beside its support, an episode holds weights, gradients and Adam's two moments.
     cached = max(16, _CACHED_VALUES // (ways * (shots + 4) * work.matrix.shape[1]))
-    count, cores = shard.stop - shard.start, torch.get_num_threads()
-    threads = min(cores, _MOST_THREADS)
+    count, threads = shard.stop - shard.start, thread_count()
     size = ceil(count / (threads * ceil(count / cached / threads)))
     batches = [slice(shard.start + e.start, shard.start + e.stop) for e in spans(count, size)]
-    # The operations are too short for threads to share, so each thread takes whole batches.
-    try:
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            return np.concatenate(list(pool.map(partial(_predict_batch, work), batches)), axis=1)
-    finally:
-        torch.set_num_threads(cores)
+    return np.concatenate(list(on_threads(_predict_batch, work, batches)), axis=1)
 
 
 @torch.no_grad()

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, get_args
 
 from histogauge.cluster import session
 from histogauge.errors import InputError
-from histogauge.metrics.shards import ShardMap, in_process
+from histogauge.metrics.shards import ShardMap, in_process, on_threads
 
 Device = Literal["auto", "cpu", "cuda"]
 Shard = TypeVar("Shard")
@@ -89,8 +89,11 @@ class Compute:
         """`seconds` is a rough estimate of the work on a laptop."""
         return self._cluster is not None or seconds > RAY_START_SECONDS
 
-    def shard_map(self, seconds: float, gpu: bool = False) -> ShardMap:
-        return partial(self._on_tasks, gpu=gpu) if self.uses_ray(seconds) else in_process
+    def shard_map(self, seconds: float, gpu: bool = False, *, threads: bool = False) -> ShardMap:
+        """With `threads`, shards that stay in this process run side by side on its CPUs."""
+        if self.uses_ray(seconds):
+            return partial(self._on_tasks, gpu=gpu)
+        return on_threads if threads and not gpu else in_process
 
     def _on_tasks(
         self, work: Callable[[Any, Any], Any], shared: Any, shards: Sequence[Any], /, *, gpu: bool

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,13 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold
-from threadpoolctl import ThreadpoolController
 
 from histogauge.errors import NotComputableError, listed
 from histogauge.metrics.corrections.moments import Moments
 from histogauge.metrics.estimate import Estimate, deletion_groups, jackknife
 from histogauge.metrics.inputs import as_names, as_rows
 from histogauge.metrics.rows import VALUES_IN_CACHE, Selection, pieces
-from histogauge.metrics.shards import Refit, Rows, ShardMap, in_process
+from histogauge.metrics.shards import Refit, Rows, ShardMap, blas_pools, on_threads
 
 FOLDS = 5
 MOST_ITERATIONS = 1000
@@ -55,7 +53,7 @@ def centre_prediction(
     *,
     refit: Refit | None = None,
     seed: int = 0,
-    shard_map: ShardMap = in_process,
+    shard_map: ShardMap = on_threads,
 ) -> CentrePrediction:
     """Cross-validate logistic regression on standardised features; a group stays in one fold.
 
@@ -162,17 +160,11 @@ def _held_out_chances(
     moments = Moments.of(train)
     train, test = _standardised(train, moments), _standardised(test, moments)
     # These thin products run twice as fast on one thread, and round alike on every worker.
-    with _thread_pools().limit(limits=1):
+    with blas_pools().limit(limits=1):
         model = LogisticRegression(max_iter=MOST_ITERATIONS).fit(train, codes[training])
         logits = model.decision_function(test).astype(np.float64)
     # In float32 sure predictions would all tie at 1.
     return softmax(logits if logits.ndim == 2 else np.c_[np.zeros(len(test)), logits], axis=1)
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    """Finding them takes as long as fitting a small fold."""
-    return ThreadpoolController()
 
 
 def _standardised(block: np.ndarray, moments: Moments) -> np.ndarray:

@@ -1,20 +1,18 @@
 """PathoROB's clustering score: do a quartet's tiles cluster by label (+1) or by centre (−1)?"""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from operator import call
 from statistics import median_low
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.preprocessing import normalize
-from threadpoolctl import ThreadpoolController
 
 from histogauge.metrics.design import quartets
 from histogauge.metrics.estimate import Estimate, deletion_groups, jackknife
 from histogauge.metrics.kmeans import KMeans
-from histogauge.metrics.shards import Result, Rows, ShardMap, in_process
+from histogauge.metrics.shards import Rows, ShardMap, in_process, on_threads
 
 MOST_CLUSTERS = 30
 SEARCH_STARTS = 20
@@ -110,17 +108,10 @@ def _score_quartet(
         ]
 
     candidates = range(2, min(MOST_CLUSTERS, len(rows) - 1) + 1)
-    k = candidates[np.argmax(_on_threads(silhouette, [draw(k, SEARCH_STARTS) for k in candidates]))]
+    starts = [draw(k, SEARCH_STARTS) for k in candidates]
+    k = candidates[np.argmax(list(on_threads(call, silhouette, starts)))]
     batches = np.split(draw(k, TRIALS * TRIAL_STARTS), TRIAL_BATCHES)
-    return k, np.concatenate(_on_threads(trial_scores, batches)).mean(axis=0)
-
-
-def _on_threads(work: Callable[[np.ndarray], Result], batches: list[np.ndarray]) -> list[Result]:
-    """Spend BLAS's threads on whole batches, since most of a k-means step is outside BLAS."""
-    blas = ThreadpoolController().select(user_api="blas")
-    threads = min((library["num_threads"] for library in blas.info()), default=1)
-    with blas.limit(limits=1), ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, batches))
+    return k, np.concatenate(list(on_threads(call, trial_scores, batches))).mean(axis=0)
 
 
 def cosine_silhouette(unit_rows: np.ndarray, clusters: np.ndarray) -> float:

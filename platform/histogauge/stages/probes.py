@@ -51,7 +51,7 @@ def centre_prediction(
     tiles = loaded.manifest.iloc[rows]
     groups = prediction.fold_groups(tiles) if group == "slide" else independent_units(tiles, group)
     matrix, refit = _within(loaded, rows)
-    shard_map = Compute(address).shard_map(float(np.prod(matrix.shape)) / 5e6)
+    shard_map = Compute(address).shard_map(float(np.prod(matrix.shape)) / 2e7, threads=True)
     return prediction.centre_prediction(
         matrix,
         centres_of(tiles, centre),

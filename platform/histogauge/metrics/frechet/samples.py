@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from histogauge.errors import InputError, NotComputableError
 from histogauge.metrics.inputs import as_names, as_rows, as_table
@@ -186,9 +184,15 @@ def _units(ids: list[tuple[Any, np.ndarray | None]]) -> list[np.ndarray]:
     slides = pd.Index(pd.unique(np.concatenate(in_order)))
     slide = slides.get_indexer(pd.Index(np.concatenate([each for each, _ in ids])))
     named = np.concatenate([np.full(len(s), "") if p is None else p for s, p in ids])
-    linked = named != ""
+    sizes = np.cumsum([len(each) for each, _ in ids])[:-1]
+    if not (linked := named != "").any():
+        return np.split(slide, sizes)
+
+    from scipy.sparse import coo_array  # Slow to load.
+    from scipy.sparse.csgraph import connected_components
+
     patient, patients = pd.factorize(named[linked], sort=True)
     nodes = len(slides) + len(patients)
     links = (np.ones(len(patient)), (slide[linked], len(slides) + patient))
     _, unit = connected_components(coo_array(links, shape=(nodes, nodes)), directed=False)
-    return np.split(unit[slide], np.cumsum([len(each) for each, _ in ids])[:-1])
+    return np.split(unit[slide], sizes)

@@ -17,6 +17,8 @@ from histogauge.stages.progress import tracked
 from histogauge.stages.shift.settings import Draws
 from histogauge.tiles.columns import column_for
 
+_VALUES_OF_A_SMALL_SET = 2**21
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -118,7 +120,10 @@ class Comparer:
         count = min(count, self.draws.n)
         operations = sets * (count * width * min(count, width) + 10 * min(count, width) ** 3)
         gpu = self.compute.gpu
-        return tracked(self.compute.shard_map(operations / (5e12 if gpu else 2e11), gpu), "Fréchet")
+        seconds = operations / (5e12 if gpu else 2e11)
+        # A small set's operations are too short for threads to share, and it takes little memory.
+        is_small = sets > 0 and count * width < _VALUES_OF_A_SMALL_SET
+        return tracked(self.compute.shard_map(seconds, gpu, threads=is_small), "Fréchet")
 
     def against(self, reference: Side, tests: list[Side]) -> dict[str, Outcome]:
         """A test set that is too small does not keep the others from their results."""
