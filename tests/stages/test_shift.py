@@ -188,6 +188,16 @@ def test_drift_embeds_a_batch_with_the_references_own_encoder(cli, tiles, tmp_pa
     assert "other weights or settings" in cli("drift", "r.safetensors", "C1", status=2).err
 
 
+def test_a_size_on_the_command_line_is_the_preprocessing_of_a_job(cli, tiles, tmp_path):
+    encoder = write_encoder(tmp_path / "model")
+    histogauge.ingest(tiles, "c")
+    cli("extract", "c", "--encoder", encoder, "--resize", 48, "--crop", 32)
+    sized = {"model": encoder, "preprocessing": {"resize": 48, "crop": 32}}
+    assert [bool(each.embedded) for each in histogauge.extract("c", [sized, encoder])] == [0, 1]
+    assert "Cannot crop" in cli("extract", "c", "--encoder", encoder, "--resize", 0, status=2).err
+    assert "--crop needs --encoder" in cli("frechet", "a.npy", "b.npy", "--crop", 9, status=2).err
+
+
 def test_a_saved_reference_cannot_make_drift_run_code(cli, cohort):
     Path("mine.py").write_text("import torch\ndef build(): return torch.nn.Flatten()")
     encoder = {"model": "mine.py:build", "preprocessing": {"resize": 2}}

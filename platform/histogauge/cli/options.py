@@ -111,6 +111,10 @@ def _encoder_settings(
     precision: Annotated[
         Literal["fp32", "fp16", "bf16"] | None, _about_encoder("Instead of its own.")
     ] = None,
+    resize: Annotated[
+        int | None, _about_encoder("Pixels of the shorter side, instead of its own.")
+    ] = None,
+    crop: Annotated[int | None, _about_encoder("Pixels of the centre square that is kept.")] = None,
     transform: Annotated[
         str | None, _about_encoder("Alter tiles first: macenko, blur:2, jpeg:50, …")
     ] = None,
@@ -118,7 +122,10 @@ def _encoder_settings(
         bool, Option("--trust-remote-code", help="Run its own code.", rich_help_panel="The encoder")
     ] = False,
 ) -> dict[str, Any]:
-    return {name: value for name, value in locals().items() if value}
+    given = {name: value for name, value in locals().items() if value}
+    sizes = {name: size for name, size in (("resize", resize), ("crop", crop)) if size is not None}
+    others = {name: value for name, value in given.items() if name not in sizes}
+    return others | ({"preprocessing": sizes} if sizes else {})
 
 
 with_encoder_settings = gathered("settings", _encoder_settings)
@@ -149,7 +156,8 @@ def with_encoder(gather: Callable[..., dict[str, Any]]) -> Callable[[Command], C
         def chosen(where: dict[str, Any], settings: dict[str, Any], **given: Any) -> None:
             if settings:
                 if not where.get("encoder"):
-                    raise InputError(f"{flag(next(iter(settings)))} needs --encoder.")
+                    given_first = next(iter(settings.get("preprocessing", settings)))
+                    raise InputError(f"{flag(given_first)} needs --encoder.")
                 where["encoder"] = {"model": where["encoder"], **settings}
             command(where=where, **given)
 
