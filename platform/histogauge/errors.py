@@ -22,6 +22,7 @@ def listed(names: Iterable[object], most: int = 8) -> str:
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else all of them."""
     known = list(known)
-    if nearest := difflib.get_close_matches(name.lower(), known, n=1):
-        return f"Did you mean {nearest[0]!r}?"
+    spelt = {str(each).lower(): each for each in known}
+    if nearest := difflib.get_close_matches(name.lower(), spelt, n=1):
+        return f"Did you mean {spelt[nearest[0]]!r}?"
     return f"Choose from {listed(known, most=30)}." if known else "There is none yet."

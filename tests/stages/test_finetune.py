@@ -158,6 +158,38 @@ def test_measurements_and_imported_features_get_a_probe(lab, tmp_path):
         histogauge.predict(model, lab.tiles)
 
 
+def imported(lab, folder, name, width):
+    """A job's entry for a cohort of features, whose slides are its own."""
+    manifest = pd.read_csv(lab.tiles).drop(columns="path")
+    manifest.assign(slide_id=name + manifest["slide_id"]).to_csv(
+        folder / f"{name}.csv", index=False
+    )
+    np.save(folder / f"{name}.npy", np.random.default_rng(width).normal(size=(80, width)))
+    return {"source": f"{folder / name}.csv", "features": {"theirs": f"{folder / name}.npy"}}
+
+
+def test_imported_features_of_another_width_are_refused_before_training(lab, tmp_path):
+    cohorts = {"a": imported(lab, tmp_path, "a", 6), "b": imported(lab, tmp_path, "b", 5)}
+    task = {"val": ["aS0-0", "aS1-0"], "test": ["aS0-1", "aS1-1"], "external": ["b"]}
+    job = {"cohorts": cohorts, "references": [], "robustness": False}
+    job["finetune"] = {"strategies": "linear", "tasks": {"a": task}}
+    message, store = "theirs has 6 dimensions in 'a' and 5 in 'b'", tmp_path / "store"
+    with pytest.raises(InputError, match=message):
+        histogauge.run(job, store=store, out=tmp_path / "out")
+    with pytest.raises(InputError, match=message):
+        histogauge.finetune("a", "theirs", store=store, **task)
+    assert not (store / "models").exists()
+
+
+def test_a_split_of_imported_features_is_checked_before_any_tile_is_embedded(lab, tmp_path):
+    cohorts = {"a": imported(lab, tmp_path, "a", 6), "tiles": str(lab.tiles)}
+    job = {"cohorts": cohorts, "references": ["colour"], "robustness": False}
+    job["finetune"] = {"strategies": "linear", "tasks": {"a": {"without": ["L11"]}}}
+    with pytest.raises(InputError, match=r"No tile has the label 'L11'\. Did you mean 'L1'"):
+        histogauge.run(job, store=tmp_path / "store", out=tmp_path / "out")
+    assert histogauge.extract("tiles", "colour", store=tmp_path / "store")[0].cached == 0
+
+
 @pytest.mark.parametrize(
     ("changed", "message"),
     [

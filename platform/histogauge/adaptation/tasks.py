@@ -40,7 +40,8 @@ class Task:
     def classes_in(self, manifests: Mapping[str, pd.DataFrame]) -> dict[str, pd.Series]:
         """The class of each row of each cohort, missing where the row is left out."""
         spelt: dict[str, str] = {}  # Cohorts may differ in letter case; the first one's is kept.
-        left_out, met, classes = set(map(spelling_key, self.without)), set(), {}
+        met: dict[str, str] = {}
+        left_out, classes = set(map(spelling_key, self.without)), {}
         if self.train in (self.external or ()):
             raise InputError(f"{self.train!r} is trained on, so it is not external. Leave it out.")
         for cohort in self.cohorts:
@@ -48,15 +49,14 @@ class Task:
                 raise InputError(f"The cohort {cohort!r} has no labels. Add a label column.")
             found = {}
             for label, target in self._mapped(labels.dropna().unique(), cohort).items():
-                met |= (names := {spelling_key(label), spelling_key(target or label)})
-                if target and not names & left_out:
+                met |= (names := {spelling_key(each): each for each in (label, target or label)})
+                if target and not names.keys() & left_out:
                     found[label] = spelt.setdefault(spelling_key(target), target)
             classes[cohort] = labels.map(found).astype(TEXT)
         mapped = self.labels if isinstance(self.labels, dict) else ()
         if unknown := [each for each in (*self.without, *mapped) if spelling_key(each) not in met]:
-            raise InputError(
-                f"No tile has the label {listed(unknown)}. {suggestion(unknown[0], sorted(met))}"
-            )
+            instead = suggestion(unknown[0], sorted(met.values()))
+            raise InputError(f"No tile has the label {listed(unknown)}. {instead}")
         return classes
 
     def _mapped(self, labels: list[str], cohort: str) -> dict[str, str | None]:

@@ -1,5 +1,6 @@
 """The encoders that can be named. Adding one is adding a record."""
 
+import re
 from typing import Any
 
 from histogauge.encoders.spec import HALF, IMAGENET, Encoder, Preprocessing
@@ -390,3 +391,8 @@ CATALOGUE = {record.name: record for record in (*_PATHOLOGY, *_GENERAL, *_REFERE
 
 # These repositories do not say all that their models need, so their ids lead to the records.
 BY_HUB_ID = {record.weights.lower(): record for record in _PATHOLOGY}
+
+
+def hub_id_of(model: str) -> str:
+    """Without the prefix that timm's users write."""
+    return re.sub(r"^hf[-_]hub:", "", model, flags=re.IGNORECASE)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from histogauge.encoders import adapted, declared, factories, hub, weights
-from histogauge.encoders.catalogue import BY_HUB_ID, CATALOGUE
+from histogauge.encoders.catalogue import BY_HUB_ID, CATALOGUE, hub_id_of
 from histogauge.encoders.spec import (
     Adaptation,
     Encoder,
@@ -136,7 +136,7 @@ def _record(choice: EncoderChoice) -> Encoder:
         return Encoder(model, "factory", "", architecture=factory[1], source=source)
     if Path(model).expanduser().exists() or model.startswith(("/", ".", "~")):
         return Encoder(model, "timm", _absolute(model))
-    if re.fullmatch(r"[\w.-]+/[\w.-]+", hub_id := re.sub(r"^hf[-_]hub:", "", model)):
+    if re.fullmatch(r"[\w.-]+/[\w.-]+", hub_id := hub_id_of(model)):
         return BY_HUB_ID.get(hub_id.lower()) or Encoder(model, "timm", hub_id)
     if choice.weights and choice.architecture:
         return Encoder(model, "timm", "")

@@ -76,9 +76,7 @@ def run(
     """`job` is a file, a shipped job's name or a dict; `overrides` are 'KEY=VALUE' texts."""
     loaded = load_job(job, overrides)
     opened, compute = Store(store or loaded.store), Compute(address, loaded.device)
-    planned, sources = make_plan(loaded, opened, compute)
-    if planned.problems:
-        raise InputError("\n".join(planned.problems))
+    planned, sources = _sound_plan(loaded, opened, compute)
     check_destination(out)  # Fail now, not after hours of work.
     with monitored(opened, loaded.name):
         for choice in loaded.encoders:
@@ -86,7 +84,10 @@ def run(
                 with step(f"Downloading {choice.title}", "download"):
                     resolve(choice)
                 refuse_unfit(loaded, choice, opened)
-        study, extracted = _prepare(loaded, sources, opened, compute)
+        _store_cohorts(loaded, sources, opened, compute)
+        if any(part.tiles is None for part in planned.cohorts.values()):
+            _sound_plan(loaded, opened, compute)  # Imports have only now brought their manifests.
+        study, extracted = _prepare(loaded, opened, compute)
         run_id = _identify(study)
         if not (reused := run_id in list_runs(opened)):
             from histogauge.study.analyses import analyse
@@ -102,9 +103,14 @@ def run(
     return Outcome(run_id, opened.uri, report, reused, embedded, results)
 
 
-def _prepare(
-    job: Job, sources: dict[str, Source], store: Store, compute: Compute
-) -> tuple[Study, dict[str, list[Extracted]]]:
+def _sound_plan(job: Job, store: Store, compute: Compute) -> tuple[Plan, dict[str, Source]]:
+    planned, sources = make_plan(job, store, compute)
+    if planned.problems:
+        raise InputError("\n".join(planned.problems))
+    return planned, sources
+
+
+def _store_cohorts(job: Job, sources: dict[str, Source], store: Store, compute: Compute) -> None:
     for name, entry in job.cohorts.items():
         if name in sources:
             ingest.store_source(sources[name], name, store, compute, False, entry.max_unreadable)
@@ -113,6 +119,9 @@ def _prepare(
             import_features(
                 path, name, encoder, manifest=manifest, columns=entry.columns, store=store.uri
             )
+
+
+def _prepare(job: Job, store: Store, compute: Compute) -> tuple[Study, dict[str, list[Extracted]]]:
     study, extracted = open_study(job, store, compute), {}
     for name, stored in study.cohorts.items():
         measured = [] if stored.cohort.about.get("imported") else measurements_needed(job)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from histogauge.adaptation.protocol import META_TRAINED
 from histogauge.adaptation.settings import Settings
 from histogauge.adaptation.splits import Split
+from histogauge.encoders.spec import Encoder
 from histogauge.stages.adaptation import grid
 from histogauge.stages.adaptation.lessons import InEpisodes, Shelf, Syllabus
 from histogauge.stages.adaptation.running import run_trials
@@ -30,9 +31,8 @@ def trials_of(study: Study) -> Trials:
     if asked := job.finetune:
         manifests = grid.with_contents(study.cohorts)
         for split in grid.splits_of(asked, job.splitter, manifests, job.real_cohorts()):
-            cohort = split.train.cohort
-            candidates = _candidates(study, cohort)
-            trials = grid.trials_for(asked, split, study.cohorts[cohort], candidates, job.seed)
+            candidates = _candidates(study, split.train.cohort)
+            trials = grid.trials_for(asked, split, study.cohorts, candidates, job.seed)
             found.by_split.append((split, list(trials)))
     if job.fewshot and job.fewshot.meta_training:
         found.episodic = dict(_episodic(study))
@@ -50,7 +50,11 @@ def train(study: Study) -> None:
 def _candidates(study: Study, cohort: str) -> list[grid.Candidate]:
     has_images = not study.cohorts[cohort].cohort.about.get("imported")
     pairs = zip(study.job.choices(cohort, has_images), study.encoders[cohort], strict=True)
-    return [grid.Candidate(choice, encoder) for choice, encoder in pairs]
+
+    def namesakes(name: str) -> dict[str, Encoder]:
+        return {each: found for each in study.cohorts if (found := study.namesake(name, each))}
+
+    return [grid.Candidate(choice, each, namesakes(each.name)) for choice, each in pairs]
 
 
 def _episodic(study: Study) -> Iterator[tuple[tuple[str, str, int], Trial]]:

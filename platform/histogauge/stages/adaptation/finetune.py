@@ -73,8 +73,8 @@ def finetune(
         own = [e for e in (split.train, split.val, *split.tests.values()) if e.cohort == cohort]
         cohorts[cohort].narrowed(row for each in own for row in each.tiles.index).embed([base])
 
-    candidate = grid.Candidate(as_choice(encoder), base)
-    trials = list(grid.trials_for(asked, split, cohorts[cohort], [candidate], seed))
+    candidate = grid.Candidate(as_choice(encoder), base, encoders)
+    trials = list(grid.trials_for(asked, split, cohorts, [candidate], seed))
     ends = run_trials(trials, compute, prune)
     failures = [f"{each.trial.title} failed. {each.failure}" for each in ends if each.failure]
     if not (models := chosen(ends)):

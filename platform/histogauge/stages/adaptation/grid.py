@@ -1,7 +1,7 @@
 """From what is asked to trials: encoder × strategy × task × seed × the settings searched."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +23,7 @@ from histogauge.store.features import FeatureTable
 class Candidate:
     choice: EncoderChoice
     encoder: Encoder
+    namesakes: Mapping[str, Encoder] = field(default_factory=dict)  # as each cohort has it
 
     @cached_property
     def base(self) -> EncoderChoice | None:
@@ -74,14 +75,21 @@ def usable_rows(stored: StoredCohort, encoder: Encoder) -> np.ndarray:
 
 
 def trials_for(
-    asked: FineTune, split: Split, stored: StoredCohort, candidates: Sequence[Candidate], seed: int
+    asked: FineTune,
+    split: Split,
+    cohorts: Mapping[str, StoredCohort],
+    candidates: Sequence[Candidate],
+    seed: int,
 ) -> Iterator[Trial]:
-    """`stored` is the cohort that is trained on. Probes need their features to be there."""
+    """Probes need their features to be there."""
+    stored = cohorts[split.train.cohort]
     lessons: dict[bytes, Labelled] = {}  # Most encoders can use the same tiles.
     for candidate in candidates:
         encoder = candidate.encoder
         if not (strategies := strategies_for(asked, encoder.name, encoder.library)):
             continue
+        if "linear" in strategies:
+            _refuse_other_widths(split, cohorts, candidate)
         usable = usable_rows(stored, encoder)
         if (lesson := lessons.get(usable.tobytes())) is None:
             lesson = lessons[usable.tobytes()] = _lesson(split, stored, usable, encoder.name)
@@ -92,6 +100,27 @@ def trials_for(
                     if gpus > min(settings.batch_for(len(split.train.tiles)), len(split.val.tiles)):
                         raise InputError(f"{split.name} has too few tiles for {gpus:g} GPUs.")
                     yield Trial(stored.store, candidate.base, encoder, settings, lesson, gpus)
+
+
+def _refuse_other_widths(
+    split: Split, cohorts: Mapping[str, StoredCohort], candidate: Candidate
+) -> None:
+    """Imported features are matched by their name alone."""
+
+    def width(cohort: str, encoder: Encoder) -> int:
+        stored = cohorts[cohort]
+        return FeatureTable(stored.store, encoder.key).look_up(stored.contents).width
+
+    own, trained_on = candidate.encoder, split.train.cohort
+    for cohort in (part.cohort for part in split.tests.values()):
+        if (other := candidate.namesakes.get(cohort, own)).key != own.key:
+            ours, theirs = width(trained_on, own), width(cohort, other)
+            if ours and theirs and ours != theirs:
+                raise InputError(
+                    f"{own.name} has {ours:,} dimensions in {trained_on!r} and {theirs:,} in "
+                    f"{cohort!r}, so a probe cannot be tested there. Import features of one "
+                    "encoder and pooling, or give them different names."
+                )
 
 
 def _lesson(split: Split, stored: StoredCohort, usable: np.ndarray, encoder: str) -> Labelled:
