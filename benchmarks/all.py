@@ -33,8 +33,9 @@ OPTIONS = {
     "finetune": {
         "small": "--model vit_tiny_patch16_224 --batch 4 --rounds 1 --probe-epochs 1",
         "usual": "--probe-epochs 10",
-        "large": "--batch 64 --batches 4",
+        "large": "--batch 64 --batches 5 --rounds 1 --probe-epochs 0",
     },
+    "memory": {"large": None},  # Its usual size is ten times a cohort's already.
     "scale": {"small": None, "usual": "100000", "large": "1000000"},
 }
 _IMPORT = re.compile(r"^\s*(?:from|import) (\w+)", re.MULTILINE)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 import limits
-from harness import show, timed
+from harness import peer_sized, show, timed
 from histogauge.adaptation.episode_predictions import predict
 from histogauge.adaptation.episodes import draw_episodes
 from histogauge.adaptation.heads import STEPS, random_start
@@ -37,10 +37,12 @@ features = 0.15 * rng.normal(size=(8, options.dim))[labels] + rng.normal(size=(5
 features = features.astype(np.float32)
 
 
-def plain(episodes, method):
+def plain(episodes, method, count=None):
     stored = torch.from_numpy(features).to(device)
     given = []
-    for number, (support, query) in enumerate(zip(episodes.support, episodes.query, strict=True)):
+    for number, (support, query) in enumerate(
+        zip(episodes.support[:count], episodes.query, strict=False)
+    ):
         start = random_start(0, [number], WAYS, options.dim)[0].to(device)
         logits = plain_logits(method, stored[support], stored[query.ravel()], start)
         given.append(logits.argmax(-1).view(query.shape))
@@ -58,14 +60,14 @@ for shots in options.shots:
             warm_up(draw(count=2), method)
         episodes = draw(count=options.episodes)
         seconds, ours = timed(partial(batched, episodes, method))
-        peer_seconds, theirs = timed(partial(plain, episodes, method))
+        made = peer_sized(100, 1000, options.episodes)
+        peer_seconds, theirs = timed(partial(plain, episodes, method, made))
+        each, ours = peer_seconds / made, ours[:made]
+        scaled = "" if made == options.episodes else f", scaled from {made:,}"
         multiply_adds = options.episodes * STEPS * 2 * WAYS * WAYS * shots * options.dim
         show(
             f"{method}, {options.episodes:,} {shots}-shot episodes, {options.dim} wide, {device}",
-            (
-                f"a loop over episodes ({1000 * peer_seconds / options.episodes:.1f} ms each)",
-                peer_seconds,
-            ),
+            (f"a loop over episodes ({1000 * each:.1f} ms each){scaled}", each * options.episodes),
             [
                 (
                     "histogauge",

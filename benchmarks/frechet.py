@@ -14,8 +14,8 @@ from synthetic import AWKWARD, Shape, cohort
 
 def one_distance(title, features):
     (a, b), peer = np.array_split(features, 2), peers.fidelity_distance()
-    peer_seconds, expected = timed(lambda: peer(a, b))
-    seconds, found = timed(lambda: histogauge.frechet_distance(a, b))
+    peer_seconds, expected = timed(lambda: peer(a, b), 2)
+    seconds, found = timed(lambda: histogauge.frechet_distance(a, b), 2)
     show(
         f"One Fréchet distance{title}, {len(a):,} × {a.shape[1]:,} a side",
         ("torch-fidelity", peer_seconds),

@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 
 import limits
-from harness import HISTOGAUGE, show, sized, watched
+from harness import HISTOGAUGE, SIZE, show, watched
 from synthetic import Shape, cohort
 
-# The work grows with the square of the tiles, so ten times as much is about three times as many.
-TILES = round(sized(20_000**2, 200_000**2) ** 0.5)
+TILES = 20_000 if SIZE == "small" else 200_000
 
 
 def main():

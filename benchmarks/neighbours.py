@@ -13,7 +13,7 @@ import numpy as np
 import histogauge
 import limits
 import peers
-from harness import WHOLE_PEERS, command, pathorob_cohort, show, sized, timed
+from harness import SIZE, WHOLE_PEERS, command, pathorob_cohort, show, sized, timed
 from histogauge.metrics.neighbours.cohort import arrange
 from histogauge.metrics.neighbours.scan import scan
 from synthetic import AWKWARD, cohort
@@ -87,6 +87,11 @@ def main():
         compare("Camelyon thinned", *thinned)
     camelyon = published("camelyon.csv", 2048, sized(1 / 5, 1))
     further = [as_command(*camelyon)]
+    if SIZE == "large":  # Each way of calling it takes minutes, and all are the same scan.
+        count, dim = camelyon[1].shape
+        title = f"RI, MaRI and CRoMa: Camelyon, {count:,} × {dim:,}"
+        show(title, None, further, limits.neighbour_scan(count**2, dim))
+        return
     compare("Camelyon", *camelyon, with_peer=WHOLE_PEERS, further=further)
     scan_beside_product(*camelyon)
 
