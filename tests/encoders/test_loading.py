@@ -91,7 +91,8 @@ def test_another_patch_size_is_refused_by_name(name, tmp_path):
     [(name, pooling) for name in FAMILIES for pooling in ("native", "cls", "mean", "cls+mean")]
     + [("resnet18", "native"), ("resnet18", "mean")],
 )
-def test_tuning_leaves_the_features_as_they_are(name, pooling, tmp_path):
+def test_tuning_leaves_the_features_as_they_are(name, pooling, tmp_path, monkeypatch):
+    monkeypatch.setattr("histogauge.metrics.tensors.onednn_pays", lambda: pooling != "mean")
     encoder = resolve(
         choice(name, save_as_on_the_hub(name, small(name), tmp_path), pooling=pooling)
     )

@@ -4,13 +4,13 @@ import torch
 from torch import nn
 
 from histogauge.encoders.pooling import Pooled
-from histogauge.metrics.tensors import HAS_ONEDNN
+from histogauge.metrics import tensors
 
 
 def tune(model: Pooled, device: torch.device, precision: str) -> None:
     model.requires_grad_(False).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     skip_unread_tokens(model)
-    if device.type == "cpu" and precision == "fp32" and HAS_ONEDNN:
+    if device.type == "cpu" and precision == "fp32" and tensors.onednn_pays():
         for layer in model.modules():
             if type(layer) is nn.Linear:
                 _run_on_onednn(layer)

@@ -1,6 +1,5 @@
 """The device, the matrix product and the selection that torch computations here use."""
 
-import platform
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -10,7 +9,6 @@ import torch
 
 from histogauge.errors import InputError
 
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 _VALUES_A_THREAD = 2**18
 
 
@@ -25,7 +23,9 @@ def pick_device(name: str = "auto") -> torch.device:
 @cache
 def onednn_pays() -> bool:
     """MKL, torch's default, leaves AVX-512 unused on AMD. Elsewhere it is the faster of the two."""
-    is_wide = HAS_ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    is_wide = (
+        torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    )
     about = Path("/proc/cpuinfo")
     return is_wide and about.exists() and b"AuthenticAMD" in about.read_bytes()
 

@@ -77,7 +77,7 @@ def embed(cohort: Cohort, lacks: list[Lack], store: Store, compute: Compute) -> 
         _shards(images, wanted, cost, gpu),
         seconds=cost * len(images) / 2,
         gpu=gpu,
-        # Weights are held twice on a CPU, the second time packed for oneDNN.
+        # Weights may be held twice on a CPU, the second time packed for oneDNN.
         memory=2**30 + 2 * weight_bytes(encoders),
         shards_at_once=2 if gpu else 1,
     )

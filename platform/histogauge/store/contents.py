@@ -1,12 +1,13 @@
 """Content hashes, under which an image's features are stored."""
 
 import hashlib
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Hashes = pa.Array | pa.ChunkedArray
+Hashes: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def content_hash(content: bytes) -> str:

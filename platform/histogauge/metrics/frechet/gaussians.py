@@ -9,7 +9,7 @@ import torch
 
 from histogauge.metrics.rows import pieces, read_finite
 from histogauge.metrics.shards import Rows, spans
-from histogauge.metrics.tensors import row_products
+from histogauge.metrics.tensors import onednn_pays, row_products
 
 # With fewer multiplications than this, float64 costs no time that anyone would notice.
 _FLOAT64_WORK = 2**33
@@ -72,10 +72,9 @@ class Gaussian:
         if count <= width:
             return cls(count, centred.origin + offset, deviations=rows - offset)
         lower = _zeros(width, rows.device).addr_(offset, offset, alpha=-count)
-        room = rows.new_empty(blocks[0].numel())
         for block in blocks:
-            # The float32 product is three times as fast on contiguous operands.
-            columns = room[: block.numel()].view(width, -1).copy_(block.T)
+            # oneDNN is three times as fast on contiguous operands. Other libraries do not mind.
+            columns = block.T.contiguous() if rows.is_cpu and onednn_pays() else block.T
             for strip in spans(width, _STRIP):
                 lower[strip.start :, strip] += products(columns[strip.start :], columns[strip])
         for strip in spans(width, _STRIP):
