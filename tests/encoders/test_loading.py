@@ -109,6 +109,12 @@ def test_tuning_leaves_the_features_as_they_are(name, pooling, tmp_path, monkeyp
     assert_close(tuned, plain, rtol=1e-3, atol=1e-3)
 
 
+def test_an_image_smaller_than_a_patch_is_refused(tmp_path):
+    folder = save_as_on_the_hub("phikon-v2", small("phikon-v2"), tmp_path)
+    with pytest.raises(InputError, match="at least 16 pixels, but its preprocessing crops 15"):
+        load(resolve(choice("phikon-v2", folder, preprocessing={"resize": 15})))
+
+
 def test_the_authors_ctranspath_file_loads_as_the_port_does(tmp_path):
     model = small("ctranspath")
     saved = model.state_dict()

@@ -1,6 +1,7 @@
 import json
 import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ import histogauge
 from cohorts import write_encoder, write_tiles
 from histogauge import InputError
 from histogauge.adaptation.steps import Stepper
+from histogauge.encoders.resolve import resolve
 
 TASK = {"val": ["S0-0", "S1-0"], "test": ["S0-1", "S0-2", "S1-1", "S1-2"]}
 SHORT = {"learning_rate": 0.01, "epochs": 2, "min_steps": 20, "device": "cpu"}
@@ -136,6 +138,14 @@ def test_an_adapted_model_is_adapted_again_on_what_it_has_not_seen(lab, tmp_path
     assert result.training["tiles"] == 16
     features = histogauge.load_features(cohort="own", encoder=result.model, store=lab.store)
     assert set(features.manifest["slide_id"][~features.learnt]) == {"S1-1"}
+
+
+def test_a_setting_of_an_adapted_model_changes_only_what_it_names(lab, tiny_encoder):
+    trained = {"resize": 48, "crop": 32, "mean": (0.1, 0.2, 0.3)}
+    encoder = {"model": tiny_encoder, "preprocessing": trained}
+    model = histogauge.finetune("own", encoder, store=lab.store, **TASK).model
+    changed = resolve({"model": model, "preprocessing": {"crop": 40}}).preprocessing
+    assert changed == replace(resolve(encoder).preprocessing, crop=40)
 
 
 def test_measurements_and_imported_features_get_a_probe(lab, tmp_path):

@@ -112,9 +112,9 @@ def _encoder_settings(
         Literal["fp32", "fp16", "bf16"] | None, _about_encoder("Instead of its own.")
     ] = None,
     resize: Annotated[
-        int | None, _about_encoder("Pixels of the shorter side, instead of its own.")
+        int | None, _about_encoder("Pixels of the shorter side, before the crop.")
     ] = None,
-    crop: Annotated[int | None, _about_encoder("Pixels of the centre square that is kept.")] = None,
+    crop: Annotated[int | None, _about_encoder("Pixels of the centre square that it sees.")] = None,
     transform: Annotated[
         str | None, _about_encoder("Alter tiles first: macenko, blur:2, jpeg:50, …")
     ] = None,

@@ -33,7 +33,18 @@ def load(encoder: Encoder, pretrained: bool = True) -> Pooled:
             f"{encoder.name} takes images of {side} pixels, but its preprocessing crops "
             f"{recipe.crop}. Set `crop` to {side}."
         )
+    if recipe and recipe.crop < (least := _least_side(pooled)):
+        raise InputError(
+            f"{encoder.name} needs images of at least {least} pixels, but its preprocessing crops "
+            f"{recipe.crop}. Raise `resize` and `crop`."
+        )
     return pooled
+
+
+def _least_side(model: nn.Module) -> int:
+    """One patch of the first convolution."""
+    first = next((each for each in model.modules() if isinstance(each, nn.Conv2d)), None)
+    return max(first.kernel_size) if first and first.padding == (0, 0) else 1
 
 
 def untrained(encoder: Encoder, files: Files | None = None) -> nn.Module:

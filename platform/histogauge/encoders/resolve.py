@@ -111,6 +111,10 @@ def _adapted(choice: EncoderChoice) -> tuple[EncoderChoice, Adaptation] | None:
         )
     blank = vars(EncoderChoice(choice.model))
     own = {name: value for name, value in vars(choice).items() if value != blank[name]}
+    own["arguments"] = saved.base.arguments | choice.arguments
+    if choice.preprocessing and (trained := saved.base.preprocessing):
+        merged = choice.preprocessing.over(trained.over(None))
+        own["preprocessing"] = PreprocessingChoice(**asdict(merged))
     return replace(replace(saved.base, name=choice.model), **own), saved.adaptation(location)
 
 
