@@ -121,3 +121,11 @@ def test_groups_are_patients_where_known_and_else_slides():
     assert len(set(fold_groups(manifest[["patient_id"]].dropna()))) == 1
     with pytest.raises(NotComputableError, match="7 tiles have neither"):
         fold_groups(manifest[["patient_id"]])
+
+
+def test_the_callers_features_stay_as_they_are():
+    # Five slides, each with both centres: every fold's test rows are one run, read as a view.
+    features = np.random.default_rng(0).normal(3, 2, (50, 4)).astype(np.float32)
+    before = features.copy()
+    centre_prediction(features, np.tile(["A", "B"], 25), np.repeat(list("vwxyz"), 10))
+    assert (features == before).all()

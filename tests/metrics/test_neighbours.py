@@ -197,6 +197,18 @@ def test_nearest_finds_the_largest_above_the_bar(columns, depth, transposed, bar
         assert torch.equal(kept.sort(descending=True).values[:depth], best[best > bar])
 
 
+def test_selection_holds_under_a_callers_torch_settings():
+    block = torch.zeros(3, 200).index_fill(1, torch.arange(5, 200), -1)
+    torch.use_deterministic_algorithms(True)
+    torch.set_flush_denormal(True)
+    try:
+        found = blocks.nearest(block, torch.arange(200, dtype=torch.int32), 5)
+    finally:
+        torch.use_deterministic_algorithms(False)
+        torch.set_flush_denormal(False)
+    assert found.position.sort().values.tolist() == [[0, 1, 2, 3, 4]] * 3
+
+
 def test_features_in_a_narrow_cone_keep_their_neighbours():
     features, manifest = feature_cohort(width=64)
     features += 1000

@@ -171,7 +171,8 @@ def _standardised(block: np.ndarray, moments: Moments) -> np.ndarray:
     scale = np.where(moments.squares > 0, moments.variance, np.inf) ** -0.5
     # A rounded mean shifts all tiles alike, which the intercept takes up.
     mean, scale = (each.astype(np.result_type(block, np.float32)) for each in (moments.mean, scale))
-    standard = np.empty(block.shape, np.float32)
+    is_own_copy = block.dtype == np.float32 and block.flags.owndata
+    standard = block if is_own_copy else np.empty(block.shape, np.float32)
     for part in pieces(len(block), block.shape[1], VALUES_IN_CACHE):
         np.multiply(block[part] - mean, scale, out=standard[part])
     return standard

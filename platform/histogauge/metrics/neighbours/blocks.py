@@ -148,7 +148,9 @@ def _bar(block: torch.Tensor, depth: int, bundles: int) -> torch.Tensor:
         maxima = block[:, : bundles * size].unflatten(1, (size, bundles)).amax(1)
     else:
         maxima = block.T[: bundles * size].unflatten(0, (size, bundles)).amax(0).T
-    return nth_largest(maxima, depth).nextafter(block.new_tensor(-torch.inf))
+    # The number next to 0 may be read as 0.
+    lowered = nth_largest(maxima, depth) - torch.finfo(block.dtype).tiny
+    return lowered.nextafter(block.new_tensor(-torch.inf))
 
 
 def _packed(
@@ -159,6 +161,6 @@ def _packed(
     packed = Nearest.empty(len(block), width := int(counts.max()), block.device)
     shift = torch.arange(len(block), device=block.device) * width - (counts.cumsum(0) - counts)
     slots = torch.arange(len(rows), device=block.device) + shift.index_select(0, rows)
-    packed.closeness.put_(slots, block[rows, columns])
-    packed.position.put_(slots, position.index_select(0, columns))
+    packed.closeness.view(-1).index_copy_(0, slots, block[rows, columns])
+    packed.position.view(-1).index_copy_(0, slots, position.index_select(0, columns))
     return packed
