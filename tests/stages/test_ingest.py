@@ -57,7 +57,8 @@ def test_original_bytes_are_stored_once(ingest, folder, store):
     assert snapshot(store) == before
     write(folder / "b/wide.jpg", tissue(9, 20, 30))
     assert ingest(folder).tiles == 8
-    assert Cohort.open(Store(store), "c").tiles[["width", "height"]].iloc[-1].tolist() == [30, 20]
+    sides = Cohort.open(Store(store), "c").dataset.to_table(columns=["width", "height"])
+    assert sides.to_pylist()[-1] == {"width": 30, "height": 20}
 
 
 def test_an_unreadable_image_is_set_aside(ingest, folder):

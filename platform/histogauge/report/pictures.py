@@ -28,9 +28,7 @@ def least_robust(found: Lookup, subjects: list[Subject]) -> list[Gallery]:
         for tile, content in found.texts(subject, "margin", "tile").items():
             if (
                 tile in positions
-                and (cohort.tiles["content"] == content).fillna(False)[
-                    at := positions.get_loc(tile)
-                ]
+                and (cohort.contents == content).fillna(False)[at := positions.get_loc(tile)]
             ):
                 margin = number(found.levels(subject, "margin", "tile")[tile].value, ".2f")
                 caption = " · ".join([margin, *facts.loc[at].dropna()])

@@ -34,7 +34,7 @@ def summary(cohort: Cohort, unchanged: bool = True) -> Ingested:
     lost = [f"{len(slides):,} slides gave no tiles and are set aside: {listed(slides, 5)}."]
     return Ingested(
         cohort=cohort.name,
-        tiles=int(cohort.tiles["content"].count()),
+        tiles=int(cohort.contents.count()),
         rows=len(manifest),
         distinct={
             word: manifest[key].nunique() for key, word in counted.items() if key in manifest

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from histogauge.cluster import telemetry
 from histogauge.cluster.compute import Compute
@@ -69,13 +68,13 @@ def embed(cohort: Cohort, lacks: list[Lack], store: Store, compute: Compute) -> 
 
     wanted = np.stack([each.images for each in lacks], axis=1)
     rows = wanted.any(axis=1)
-    images, wanted = cohort.images[["width", "height"]][rows], wanted[rows]
+    positions, wanted = cohort.images.index.to_numpy()[rows], wanted[rows]
     gpu = any(each.is_network for each in encoders) and compute.gpu
     cost = float(wanted.mean(axis=0) @ [seconds_a_tile(each) for each in encoders])
     results = compute.stream(
         partial(_Worker, cohort.dataset, encoders, tables, "cuda" if gpu else "cpu"),
-        _shards(images, wanted, cost, gpu),
-        seconds=cost * len(images) / 2,
+        _shards(positions, cohort.pixels()[positions], wanted, cost, gpu),
+        seconds=cost * len(positions) / 2,
         gpu=gpu,
         # Weights may be held twice on a CPU, the second time packed for oneDNN.
         memory=2**30 + 2 * weight_bytes(encoders),
@@ -87,7 +86,7 @@ def embed(cohort: Cohort, lacks: list[Lack], store: Store, compute: Compute) -> 
     with (
         _Commits(appenders) as commits,
         closing(results),
-        bar(title, len(images), "tiles", stage="extract") as advance,
+        bar(title, len(positions), "tiles", stage="extract") as advance,
     ):
         for done in results:
             commits.add(done.fragments)
@@ -98,15 +97,16 @@ def embed(cohort: Cohort, lacks: list[Lack], store: Store, compute: Compute) -> 
         store.sweep(table.name)
 
 
-def _shards(images: pd.DataFrame, wanted: np.ndarray, cost: float, gpu: bool) -> list[_Shard]:
+def _shards(
+    positions: np.ndarray, pixels: np.ndarray, wanted: np.ndarray, cost: float, gpu: bool
+) -> list[_Shard]:
     """`cost` is one core's seconds for a tile."""
-    positions, pixels = images.index.to_numpy(), (images["width"] * images["height"]).to_numpy()
     # A GPU wants long shards, but there must be enough of them for every GPU.
-    ideal = max(len(images) / 64, 512) if gpu else _SHARD_SECONDS / cost
-    size = np.clip(max(ideal, len(images) / _MANY_SHARDS), *_SHARD_TILES)
+    ideal = max(len(positions) / 64, 512) if gpu else _SHARD_SECONDS / cost
+    size = np.clip(max(ideal, len(positions) / _MANY_SHARDS), *_SHARD_TILES)
     return [
         _Shard(positions[part], wanted[part], int(pixels[part].max()))
-        for part in spans(len(images), max(1, int(min(size, _SHARD_PIXELS / pixels.mean()))))
+        for part in spans(len(positions), max(1, int(min(size, _SHARD_PIXELS / pixels.mean()))))
     ]
 
 

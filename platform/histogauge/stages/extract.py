@@ -13,7 +13,7 @@ from histogauge.encoders.spec import Encoder, EncoderChoice
 from histogauge.stages.embedding import Lack, embed, weight_bytes
 from histogauge.stages.importing import imported_encoder, mark_uncovered
 from histogauge.stages.unusable import MAX_UNREADABLE, refuse_too_many
-from histogauge.store.cohorts import Cohort
+from histogauge.store.cohorts import Cohort, read_tiles
 from histogauge.store.features import FeatureTable
 from histogauge.store.store import Location, Store
 from histogauge.tiles.macenko import require_h_and_e
@@ -55,7 +55,7 @@ def missing(cohort: Cohort, encoder: Encoder, store: Store) -> np.ndarray:
 def _lack(cohort: Cohort, encoder: Encoder, store: Store, asked: np.ndarray | bool = True) -> Lack:
     if encoder.library == "noise":
         return Lack(encoder, np.zeros(len(cohort.images), dtype=bool), None)
-    found = FeatureTable(store, encoder.key).look_up(cohort.images["content"])
+    found = FeatureTable(store, encoder.key).look_up(cohort.images)
     return Lack(encoder, found.missing & asked, found.dataset)
 
 
@@ -104,7 +104,7 @@ def fill(
             require_h_and_e(cohort.listing.get("stain", ()))
         if encoder.library == "imported":
             mark_uncovered(store, cohort, encoder)
-    asked = True if only is None else cohort.images["content"].isin(only).to_numpy(bool)
+    asked = True if only is None else cohort.images.isin(only).to_numpy(bool)
     lacks = {encoder.key: _lack(cohort, encoder, store, asked) for encoder in encoders}
     for lack in lacks.values():
         if lack.encoder.library != "noise":
@@ -112,12 +112,11 @@ def fill(
     for together in _passes([each.encoder for each in lacks.values() if each.images.any()]):
         embed(cohort, [lacks[each.key] for each in together], store, compute)
 
-    outcomes, tiles = [], cohort.tiles
-    readable = int(tiles["content"].count())
+    outcomes, readable = [], int(cohort.contents.count())
     for encoder in encoders:
-        found = FeatureTable(store, encoder.key).look_up(tiles["content"])
-        failed = found.problems.notna().to_numpy()
-        problems = dict(zip(tiles["tile_id"][failed], found.problems[failed], strict=True))
+        failed = FeatureTable(store, encoder.key).problems(cohort.contents)
+        ids = read_tiles(cohort.dataset, list(failed), ["tile_id"])["tile_id"] if failed else []
+        problems = dict(zip(ids, failed.values(), strict=True))
         # Macenko refuses blank tiles, and an import may be partial: only a total loss is an error.
         share = 1 if encoder.transform or encoder.library == "imported" else max_unreadable
         refuse_too_many(problems, readable, share, f"{encoder.name} cannot be scored.")

@@ -88,13 +88,13 @@ def join(vectors: Vectors, cohort: Cohort) -> tuple[list[str | None], list[str]]
     _refuse_other_counts(vectors, cohort)
     _refuse_other_facts(manifest, listing.iloc[rows].reset_index(drop=True), cohort)
 
-    contents = cohort.tiles["content"].iloc[listing.index[rows]].set_axis(manifest["tile_id"])
+    contents = cohort.contents.iloc[listing.index[rows]].set_axis(manifest["tile_id"])
     tiles = contents[~contents.index.duplicated()]
     counts = {
         "tiles have no readable image, so their vectors are left out": tiles.isna().sum(),
         "tiles repeat another's image and share its vector": tiles.dropna().duplicated().sum(),
         "tiles of the cohort have no vector and are left out of analyses": np.count_nonzero(
-            ~cohort.tiles["content"].dropna().isin(tiles)
+            ~cohort.contents.dropna().isin(tiles)
         ),
     }
     notes = [f"{count:,} {what}." for what, count in counts.items() if count]

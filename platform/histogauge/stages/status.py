@@ -49,7 +49,7 @@ def _cohorts(opened: Store) -> dict[str, dict[str, Any]]:
     for name in opened.tables_in("tiles"):
         if (cohort := Cohort.find(opened, name)) is None:
             continue
-        facts, contents = summary(cohort), cohort.tiles["content"].dropna()
+        facts, contents = summary(cohort), cohort.contents.dropna()
         imported = (imported_encoder(opened, name, each) for each in imported_names(opened, name))
         current = {each.key for each in imported if each}
         features = []

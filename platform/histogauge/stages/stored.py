@@ -110,7 +110,7 @@ class StoredCohort:
             return replace(gaussian_control(manifest, encoder.name), contents=contents)
         found = self._found(encoder)
         stored, usable, notes = found.vectors(), found.usable, []
-        if aside := int(self.cohort.tiles["content"].isna().sum()):
+        if aside := int(self.cohort.contents.isna().sum()):
             notes.append(f"{aside:,} unreadable tiles of {self.cohort.name} are set aside.")
         matrix: Rows = stored
         if is_reference := encoder.library == "measurement":

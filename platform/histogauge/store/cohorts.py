@@ -170,16 +170,26 @@ class Cohort:
             return self.dataset.to_table(columns=names)
 
     @cached_property
-    def tiles(self) -> pd.DataFrame:
-        """By position: tile_id, content, width, height and problem."""
-        return _frame(self._columns(["tile_id", *IMAGE_FIELDS.names[1:]]))
+    def contents(self) -> pd.Series:
+        """By position, the hash of each image; missing for a tile that is set aside."""
+        return _frame(self._columns(["content"]))["content"]
 
     @cached_property
-    def images(self) -> pd.DataFrame:
-        """One tile for each distinct image, indexed by position."""
-        content = pa.array(self.tiles["content"])
-        is_first = first_places(content, content) == np.arange(len(content))
-        return self.tiles if is_first.all() else self.tiles[is_first]
+    def tiles(self) -> pd.DataFrame:
+        """By position: tile_id, content and problem."""
+        return _frame(self._columns(["tile_id", "problem"])).assign(content=self.contents)
+
+    @cached_property
+    def images(self) -> pd.Series:
+        """The hash of each distinct image, indexed by the position of its first tile."""
+        hashes = pa.array(self.contents)
+        is_first = first_places(hashes, hashes) == np.arange(len(hashes))
+        return self.contents if is_first.all() else self.contents[is_first]
+
+    def pixels(self) -> np.ndarray:
+        """By position, each image's width times its height."""
+        sides = self._columns(["width", "height"])
+        return np.asarray(pc.multiply(*sides.columns).fill_null(0))
 
     @cached_property
     def listing(self) -> pd.DataFrame:
@@ -198,7 +208,7 @@ class Cohort:
 
     def readable(self) -> tuple[pd.DataFrame, pd.Series]:
         """The manifest without the tiles that are set aside, and each row's content hash."""
-        content = self.tiles["content"].iloc[self.listing.index]
+        content = self.contents.iloc[self.listing.index]
         kept = content.notna().to_numpy()
         return self.listing[kept].reset_index(drop=True), content[kept].reset_index(drop=True)
 

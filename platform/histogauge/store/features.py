@@ -82,6 +82,19 @@ class FeatureTable:
         problems = held["problem"].take(pa.array(places, mask=places < 0)).to_pandas()
         return Found(dataset, places, problems)
 
+    def problems(self, contents: pd.Series) -> dict[int, str]:
+        """By place in `contents`, why an image has no vector. Far less is read than to look up."""
+        if (dataset := self.store.open(self.name)) is None:
+            return {}
+        with reaching(self.store.uri):
+            failed = dataset.to_table(columns=["content", "problem"], filter="problem IS NOT NULL")
+        if not len(failed):
+            return {}
+        places = first_places(pa.array(contents.astype(TEXT)), failed["content"])
+        rows = np.flatnonzero(places >= 0)
+        reasons = failed["problem"].take(places[rows])
+        return dict(zip(rows.tolist(), reasons.to_pylist(), strict=True))
+
 
 class Appender:
     """Commits rows, leaving out those that another run has stored meanwhile.
