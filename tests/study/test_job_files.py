@@ -100,3 +100,8 @@ def test_shipped_jobs_are_valid_and_described(name):
 def test_a_bare_key_asks_for_the_defaults(load):
     job = load("cohorts:\n  a:\nencoders:\nrobustness:\nshortcut:\nfrechet: null")
     assert (job.analyses(), job.encoders, job.frechet) == (["robustness", "shortcut"], [], None)
+
+
+@pytest.mark.parametrize("key", ["encoders", "references", "corrections"])
+def test_false_empties_a_list(key):
+    assert getattr(load_job({"cohorts": {"c": None}, key: False}, ()), key) == []

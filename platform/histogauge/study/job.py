@@ -15,7 +15,6 @@ from histogauge.metrics.design import Group
 from histogauge.stages.adaptation.schema import FineTune
 from histogauge.stages.encoder_names import catalogue_name, is_among
 from histogauge.stages.ingest import MAX_UNREADABLE
-from histogauge.stages.lists import as_list
 from histogauge.stages.recipes import Recipe
 from histogauge.stages.robustness import Design
 from histogauge.store.store import checked_name
@@ -65,7 +64,8 @@ def _as_recipe(given: Any) -> Any:
 
 
 _Switch = BeforeValidator(_on_or_off)
-_Listed = BeforeValidator(lambda given: as_list(given) or [])
+# Unlike in `stages.lists`, these hold no numbers, and `false` empties them.
+_Listed = BeforeValidator(lambda given: [given] if isinstance(given, str) else given or [])
 
 
 class Section(BaseModel):
