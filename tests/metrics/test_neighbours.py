@@ -191,9 +191,9 @@ def test_nearest_finds_the_largest_above_the_bar(columns, depth, transposed, bar
     position = torch.arange(columns, dtype=torch.int32)
     found = blocks.nearest(block, position, depth, torch.full((9,), bar))
     for row, kept, places in zip(block, *found, strict=True):
-        kept, places = kept[kept > bar], places[kept > bar]
+        kept, places = kept[kept.isfinite()], places[kept.isfinite()]
         assert torch.equal(row[places], kept) and len(places.unique()) == len(places)
-        best = row.topk(min(depth, columns)).values
+        kept, best = kept[kept > bar], row.topk(min(depth, columns)).values
         assert torch.equal(kept.sort(descending=True).values[:depth], best[best > bar])
 
 

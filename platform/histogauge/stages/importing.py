@@ -56,8 +56,7 @@ def imported_encoder(store: Store, cohort_name: str, name: str) -> Encoder | Non
 def mark_uncovered(store: Store, cohort: Cohort, encoder: Encoder) -> None:
     """Record that the import has no vector for the remaining tiles, such as those added since."""
     table = FeatureTable(store, encoder.key)
-    contents = cohort.contents.dropna().drop_duplicates()
-    lacking = contents[table.look_up(contents).missing].tolist()
+    lacking = cohort.images[table.look_up(cohort.images).missing].tolist()
     problems = dict.fromkeys(range(len(lacking)), "no vector was imported for it")
     table.commit(table.write(lacking, {}, problems))
 

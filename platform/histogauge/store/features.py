@@ -75,12 +75,12 @@ class FeatureTable:
     def look_up(self, contents: pd.Series) -> "Found":
         dataset = self.store.open(self.name)
         if dataset is None:
-            return Found(None, np.full(len(contents), -1), pd.Series([None] * len(contents)))
+            return Found(None, np.full(len(contents), -1), np.zeros(len(contents), dtype=bool))
         with reaching(self.store.uri):
             held = dataset.to_table(columns=["content", "problem"])
         places = first_places(pa.array(contents.astype(TEXT)), held["content"])
-        problems = held["problem"].take(pa.array(places, mask=places < 0)).to_pandas()
-        return Found(dataset, places, problems)
+        has_vector = np.r_[np.asarray(held["problem"].is_null()), False]  # The last is for -1.
+        return Found(dataset, places, has_vector[places])
 
     def problems(self, contents: pd.Series) -> dict[int, str]:
         """By place in `contents`, why an image has no vector. Far less is read than to look up."""
@@ -152,15 +152,11 @@ class Found:
 
     dataset: lance.LanceDataset | None
     positions: np.ndarray  # -1: not embedded yet
-    problems: pd.Series
+    usable: np.ndarray  # has a vector
 
     @property
     def missing(self) -> np.ndarray:
         return self.positions < 0
-
-    @property
-    def usable(self) -> np.ndarray:
-        return ~self.missing & self.problems.isna().to_numpy()
 
     @property
     def width(self) -> int:

@@ -1,7 +1,7 @@
 """From what is asked to trials: encoder × strategy × task × seed × the settings searched."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,7 +23,7 @@ from histogauge.store.features import FeatureTable
 class Candidate:
     choice: EncoderChoice
     encoder: Encoder
-    namesakes: Mapping[str, Encoder] = field(default_factory=dict)  # as each cohort has it
+    namesakes: Mapping[str, Encoder]  # as each cohort has it
 
     @cached_property
     def base(self) -> EncoderChoice | None:
